@@ -3,10 +3,12 @@
 from contextlib import closing
 
 import pytest
+from confluent_kafka import Consumer, Producer
 
 from tidegate.errors import Outage
+from tidegate.model import Cursor
 from tidegate.stream import KafkaSettings
-from tidegate.stream.publisher import Publisher
+from tidegate.stream.publisher import GroupOffsets, Publisher
 
 
 @pytest.mark.parametrize("sent_after", [0, 1])
@@ -29,3 +31,24 @@ def test_a_fenced_producer_is_an_outage_and_is_replaced(broker, unique_name, sen
         publisher.publish(topic, [(None, b"published", [])])
 
     assert [message.value for message in broker.read(topic)] == [b"published"]
+
+
+def test_records_are_on_the_topic_before_their_offsets_are_sent(broker, unique_name, monkeypatch):
+    """A worker that finds the offsets pending goes by the topic, so nothing may still be coming."""
+    source, topic = broker.create_topic(), broker.create_topic()
+    settings = KafkaSettings(broker.bootstrap, unique_name("group"), {"linger.ms": "5000"})
+    ends = []
+
+    class Watched(Producer):
+        def send_offsets_to_transaction(self, *arguments):
+            ends.append(broker.end_offsets(topic))
+            super().send_offsets_to_transaction(*arguments)
+
+    monkeypatch.setattr("tidegate.stream.publisher.Producer", Watched)
+    with closing(Consumer(broker.config() | {"group.id": settings.group})) as consumer:
+        offsets = GroupOffsets(source, {0: Cursor(7)}, consumer.consumer_group_metadata())
+    with closing(Publisher(settings, "store")) as publisher:
+        publisher.publish(topic, [(None, b"held", [])] * 2, offsets)
+
+    assert ends == [{0: 2}]
+    assert broker.group_offsets(settings.group, source) == {0: 7}

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
+from tidegate.errors import Outage
 from tidegate.model import Cursor
 from tidegate.pipeline.cursors import existing_topic
 from tidegate.store import Head, Store
 from tidegate.store.quarantine import Page, Place, Selection, count, read_page
 from tidegate.stream import Cluster, TopicInfo, quarantine
+from tidegate.stream.cluster import Committed
 from tidegate.stream.member import Assignment, Member
 from tidegate.stream.publisher import GroupOffsets, Publisher, Rebalanced, TooLarge
 from tidegate.stream.quarantine import Origin
 from tidegate.stream.tags import Tag
 
+log = logging.getLogger(__name__)
+
 _NOTHING = Cursor(0, generation=-1)
 _SMALLEST_LIMIT_BYTES = 4096
+_REREAD_WAIT_SECONDS = 30.0
 
 
 @dataclass
@@ -107,7 +113,7 @@ class Outbox:
         if self._proven_too_large:
             max_bytes = min(max_bytes, self._proven_too_large // 2)
         self._publisher.fit_batches(max_bytes)
-        committed = self._cluster.committed(self._origin.group, topic.name, owned, stable=True)
+        committed, stable = self._group_offsets(topic, owned)
         watermarks, untagged = {}, set()
         for partition in share(head, topic, owned):
             watermarks[partition] = head.published.get(partition, _NOTHING)
@@ -117,11 +123,28 @@ class Outbox:
                 _raise_to(watermarks, partition, Cursor(found.offset, tag.generation))
             else:
                 untagged.add(partition)
+        if not stable:
+            untagged = set(watermarks)
         self._check_tail(watermarks, untagged, quarantine_topic)
         return _Footing(*credentials, quarantine_topic, max_bytes, watermarks, untagged)
 
+    def _group_offsets(
+        self, topic: TopicInfo, owned: list[int]
+    ) -> tuple[dict[int, Committed], bool]:
+        """And whether they are final. A broker that loses a transaction's marker never says so."""
+        group = self._origin.group
+        at_least = self._cluster.committed(group, topic.name, owned)
+        try:
+            return self._cluster.committed(group, topic.name, owned, stable=True), True
+        except Outage:
+            log.warning(
+                "the group's offsets are not stable; going by the quarantine topic",
+                extra={"dataset": self._origin.dataset, "partitions": owned},
+            )
+            return at_least, False
+
     def _check_tail(self, watermarks: dict[int, Cursor], untagged: set[int], name: str) -> None:
-        """The store's copy lags the last transactions, so ask the topic what they published."""
+        """These watermarks may lag the last transactions, so ask the topic what they published."""
         start = {partition: watermarks[partition] for partition in untagged}
         with self._store.reading() as db:
             doubtful = count(db, _live(self._origin.dataset, start))
@@ -155,7 +178,8 @@ def publish_reread(store: Store, cluster: Cluster, dataset: str, restore: int) -
     with closing(Publisher(kafka, store.id, f"reread.{dataset}")) as publisher:
         publisher.fit_batches(max_bytes)
         publisher.fence(name)
-        for batch in quarantine.published(cluster, existing_topic(cluster, name), origin):
+        topic = existing_topic(cluster, name)
+        for batch in quarantine.published(cluster, topic, origin, 0, _REREAD_WAIT_SECONDS):
             for last in batch.filter(pc.field("reread"))[-1:].to_pylist():
                 after = max(after, (last["window"], last["partition"], last["offset"]))
         while True:

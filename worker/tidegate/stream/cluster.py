@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -77,6 +78,17 @@ class Cluster:
     def end_offsets(self, topic: TopicInfo, *, stable: bool = True) -> dict[int, int]:
         """With `stable`, the end of what a `read_committed` reader can reach."""
         return self._offsets(topic, OffsetSpec.latest(), stable=stable)
+
+    def open_transactions(
+        self, topic: TopicInfo, ends: Mapping[int, int], wait_seconds: float
+    ) -> dict[int, int]:
+        """By partition, the start of a transaction before `ends` that stayed open for the wait."""
+        deadline = time.monotonic() + wait_seconds
+        while True:
+            starts = {p: at for p, at in self.end_offsets(topic).items() if at < ends.get(p, 0)}
+            if not starts or time.monotonic() >= deadline:
+                return starts
+            time.sleep(0.05)
 
     def offsets_at(self, topic: TopicInfo, moment: datetime) -> dict[int, int]:
         """The first offset at or after a time, or the end where there is none."""

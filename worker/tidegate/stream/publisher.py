@@ -85,6 +85,9 @@ class Publisher:
                     except BufferError:
                         producer.poll(0.05)
             if offsets:
+                # Whoever finds these offsets pending must find all their records on the topic.
+                if producer.flush(2 * _TIMEOUT_SECONDS):
+                    raise TimeoutError
                 tagged = [
                     TopicPartition(
                         offsets.topic, p, at.next_offset, str(Tag(self._store_id, at.generation))

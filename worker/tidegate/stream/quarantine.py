@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidegate.errors import SettingError
+from tidegate.errors import Outage, SettingError
 from tidegate.model import Cursor, Messages
 from tidegate.stream.cluster import Cluster, TopicInfo
 from tidegate.stream.reader import read_range
@@ -122,15 +122,22 @@ def records(
 
 
 def published(
-    cluster: Cluster, topic: TopicInfo, origin: Origin, start: int = 0
+    cluster: Cluster, topic: TopicInfo, origin: Origin, start: int = 0, wait_seconds: float = 1
 ) -> Iterator[pa.Table]:
     """Our entries on the topic from offset `start` on, in its order and in batches.
 
     The columns are `generation`, `partition`, `offset`, `window` and `reread`. It reads past the
-    transactions that are open now, since their entries may yet count, so it waits for them to end.
+    transactions that are open now, since their entries may yet count. One that does not end within
+    the wait is an Outage.
     """
     first = {PARTITION: max(start, cluster.first_offsets(topic)[PARTITION])}
     end = cluster.end_offsets(topic, stable=False)
+    if starts := cluster.open_transactions(topic, end, wait_seconds):
+        raise Outage(
+            "kafka",
+            f"{topic.name} has a transaction open at offset {min(starts.values())}; "
+            "if that lasts, run `tidegate doctor`",
+        )
     for messages in read_range(cluster.settings, topic.name, first, end):
         is_ours = pc.and_(
             pc.equal(_header(messages, "tidegate.store"), origin.store_id.encode()),

@@ -23,6 +23,10 @@ def create_topic(kafka: KafkaSettings, name: str, config: Mapping[str, str]) -> 
     return tool(kafka, "kafka-topics", *words)
 
 
+def find_hanging(kafka: KafkaSettings, name: str) -> str:
+    return tool(kafka, "kafka-transactions", "find-hanging", "--topic", name)
+
+
 def alter_topic(kafka: KafkaSettings, name: str, config: Mapping[str, object]) -> str:
     settings = ",".join(f"{key}={value}" for key, value in config.items())
     return tool(kafka, "kafka-configs", "--alter", "--topic", name, "--add-config", settings)

@@ -16,9 +16,10 @@ from tidegate.stream import TopicInfo
 from tidegate.stream.probes import Probe
 from tidegate.stream.quarantine import DEFAULT_MAX_BYTES, PARTITION, wanted_config
 from tidegate.stream.tags import Tag
-from tidegate.stream.tools import alter_topic
+from tidegate.stream.tools import alter_topic, find_hanging
 
 _SHORT_RETENTION_MS = 24 * 3_600_000
+_TRANSACTION_SECONDS = 3.0
 _GRANT = "grant the ACLs that doctor lists"
 
 Checks = Iterator[Check]
@@ -89,6 +90,7 @@ class KafkaChecks:
                     "use `mode: upsert`, or keep min.compaction.lag.ms above the longest outage",
                 )
             )
+        found += self._open_transactions(topic, about)
         yield from found or [about.ok(f"partitions: {topic.partitions}; {_retention(config)}")]
 
     def _quarantine(self, contract: Contract, about: About) -> Checks:
@@ -120,7 +122,18 @@ class KafkaChecks:
         if topic.partitions > 1:
             detail = f"has {topic.partitions} partitions, and only partition {PARTITION} is used"
             found.append(about.warn(detail, "name a one-partition topic as `quarantine_topic`"))
+        found += self._open_transactions(topic, about)
         yield from found or [about.ok(f"takes {room:,} bytes; {_retention(config)}")]
+
+    def _open_transactions(self, topic: TopicInfo, about: About) -> Checks:
+        ends = self.probe.end_offsets(topic, stable=False)
+        if starts := self.probe.open_transactions(topic, ends, _TRANSACTION_SECONDS):
+            places = ", ".join(f"partition {p} at offset {at}" for p, at in sorted(starts.items()))
+            yield about.warn(
+                f"an open transaction holds up read_committed readers: {places}",
+                "if it outlasts its producer's timeout, it hangs; look with "
+                + find_hanging(self.probe.settings, topic.name),
+            )
 
     def _group(self, contracts: Sequence[Contract], about: About) -> Checks:
         members, allowed = self.probe.group(about.subject, _any_topic(contracts))
