@@ -10,6 +10,7 @@ import pytest
 from tests.support import kafka
 from tests.support.certificates import make_certificates
 from tests.support.cli import Tidegate
+from tests.support.kafka_jars import SAFE_TO_STOP
 from tests.support.loader import Loader
 from tests.support.postgres import Postgres, install_lake_extensions
 from tests.support.registry import Registry
@@ -68,7 +69,7 @@ def broker():
 @pytest.fixture
 def private_broker():
     """A broker for this test alone, to stop, kill and start."""
-    with _or_skip(kafka.Broker(restartable=True)) as running:
+    with _or_skip(kafka.Broker(restartable=True, version=SAFE_TO_STOP)) as running:
         yield running
 
 

@@ -9,6 +9,7 @@ from tests.chaos.lake import scratch_lake
 from tests.chaos.round import run_round
 from tests.support.cli import Tidegate
 from tests.support.kafka import Broker
+from tests.support.kafka_jars import SAFE_TO_STOP
 from tests.support.registry import Registry
 from tests.support.site import Site
 
@@ -18,6 +19,7 @@ def main():
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop injecting after")
+    parser.add_argument("--kafka", default=SAFE_TO_STOP, help="the broker's version")
     arguments = parser.parse_args()
     began = time.monotonic()
 
@@ -26,7 +28,7 @@ def main():
 
     with (
         scratch_lake() as (postgres, settings, folder),
-        Broker(restartable=True) as broker,
+        Broker(restartable=True, version=arguments.kafka) as broker,
         Registry() as registry,
         Tidegate(folder) as tidegate,
     ):

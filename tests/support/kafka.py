@@ -31,7 +31,6 @@ from tests.support.servers import Child, docker_answers, eventually, free_port, 
 
 __all__ = ["Broker", "Cluster", "Message", "Position", "SecureBroker", "any_broker", "unique_name"]
 
-IMAGE = "apache/kafka:4.4.0"
 PROPERTIES = {
     "process.roles": "broker,controller",
     "node.id": 1,
@@ -70,11 +69,19 @@ class Broker(Cluster):
     """
 
     def __init__(
-        self, properties=None, *, restartable=False, benchmark=False, heap=None, port=None
+        self,
+        properties=None,
+        *,
+        restartable=False,
+        benchmark=False,
+        heap=None,
+        port=None,
+        version=kafka_jars.VERSION,
     ):
         self.port = port or free_port()
         super().__init__(f"127.0.0.1:{self.port}")
         self._overrides = properties or {}
+        self._version = version
         self._in_docker = not restartable and docker_answers()
         self._jvm_flags = (
             f"-Xmx{heap or ('1g' if benchmark else '512m')}",
@@ -109,7 +116,10 @@ class Broker(Cluster):
         self._need_jars()
         assert self._process is None, "the broker is already running"
         command = kafka_jars.java(
-            "kafka.Kafka", self.folder / "server.properties", flags=self._jvm_flags
+            "kafka.Kafka",
+            self.folder / "server.properties",
+            flags=self._jvm_flags,
+            version=self._version,
         )
         with (self.folder / "broker.log").open("ab") as log:
             self._process = Child(command, stdout=log, stderr=subprocess.STDOUT)
@@ -162,13 +172,16 @@ class Broker(Cluster):
         _write_properties(file, self._properties() | data | self._overrides)
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         arguments = "format", f"--cluster-id={cluster}", "-c", file
-        kafka_jars.run(kafka_jars.java("kafka.tools.StorageTool", *arguments))
+        kafka_jars.run(
+            kafka_jars.java("kafka.tools.StorageTool", *arguments, version=self._version)
+        )
 
     def _start_container(self):
         from testcontainers.core.container import DockerContainer
 
         # The same port inside and out, so one advertised address serves the image's tools too.
-        container = DockerContainer(IMAGE).with_bind_ports(self.port, ("127.0.0.1", self.port))
+        container = DockerContainer(f"apache/kafka:{self._version}")
+        container.with_bind_ports(self.port, ("127.0.0.1", self.port))
         container.with_env("KAFKA_HEAP_OPTS", self._jvm_flags[0])
         for name, value in (self._properties(host="0.0.0.0") | self._overrides).items():
             container.with_env(f"KAFKA_{name.upper().replace('.', '_')}", str(value))
