@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tidegate import defaults
 from tidegate.cli.commands import Commands, add
 from tidegate.cli.options import Options
 from tidegate.errors import SettingError
@@ -33,13 +34,13 @@ def run(
     ] = False,
     window_messages: Annotated[
         int, _option("window-messages", "N", "Close a window at this count.", min=1, max=5_000_000)
-    ] = 300_000,
+    ] = defaults.WINDOW_MESSAGES,
     window_bytes: Annotated[
         int, _option("window-bytes", "N", "Or at this many bytes.", min=1, max=512 << 20)
-    ] = 32 << 20,
+    ] = defaults.WINDOW_BYTES,
     window_seconds: Annotated[
         float, _option("window-seconds", "SECONDS", "Or at this age.", min=0, max=86400)
-    ] = 3.0,
+    ] = defaults.WINDOW_SECONDS,
     metrics_port: Annotated[
         int, _option("metrics-port", "PORT", "For /metrics, /healthz and /readyz; 0 for none.")
     ] = 9464,

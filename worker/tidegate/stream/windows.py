@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from tidegate import defaults
 from tidegate.model import Cursor, Messages, Window
 
 
 @dataclass(frozen=True)
 class WindowLimits:
-    messages: int = 300_000
-    bytes: int = 32 << 20
-    seconds: float = 3.0
+    messages: int = defaults.WINDOW_MESSAGES
+    bytes: int = defaults.WINDOW_BYTES
+    seconds: float = defaults.WINDOW_SECONDS
 
     def is_filled_by(self, messages: Messages) -> bool:
         return len(messages) >= self.messages or 2 * _payload_bytes(messages) >= self.bytes
