@@ -40,8 +40,8 @@ def test_windows_judged_side_by_side_add_up(desk):
     head, stored = loader.store.current("orders")
     windows = [loader.window(encoded([{"id": n}]), partition=n) for n in (0, 1)]
 
-    for judged in [loader.settler.judge(window, head, stored) for window in windows]:
-        loader.settler.commit(judged, profile.with_profile(judged.changes, judged.decoded))
+    for judged in [loader.settler.judge(window, head, stored, live=True) for window in windows]:
+        loader.settler.commit(judged, judged.changes)
 
     assert seen(desk)["id"]["values"] == 2
 

@@ -13,6 +13,7 @@ from tidegate.contract import Contract, Version
 from tidegate.judge.arrays import Mask, whole
 from tidegate.judge.casts import cast_exactly
 from tidegate.model import Fault, Indexes, Operation, SchemaChange
+from tidegate.model.aside import shared
 
 
 @dataclass(frozen=True)
@@ -96,4 +97,5 @@ def take(rows: pa.Table, keep: Mask) -> pa.Table:
         return table_of({}, int(keep.sum()))
     # A column's filter copies whole runs, where a table's copies row by row.
     wanted = pa.array(keep)
-    return pa.Table.from_arrays([each.filter(wanted) for each in rows.columns], schema=rows.schema)
+    columns = shared(lambda column: column.filter(wanted), rows.columns, len(rows))
+    return pa.Table.from_arrays(columns, schema=rows.schema)

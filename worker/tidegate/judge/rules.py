@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ from tidegate.judge.arrays import Mask, inside, lengths, mask, nulls, whole
 from tidegate.judge.expressions import columns_of, evaluate
 from tidegate.judge.rows import Conformed
 from tidegate.model import Fault, Operation
+from tidegate.model.aside import shared
 
 
 def _bound(field: Field, value: object) -> pa.Scalar:
@@ -47,6 +50,8 @@ def _not_allowed(values: pa.Array, field: Field) -> Mask:
 
 
 Rule = Callable[[pa.Array, Field], Mask]
+_Breach = tuple[str, str, Field, Mask]
+"""A kind of rule, the path and field that it is on, and the rows that break it."""
 
 FIELD_RULES: Mapping[str, Rule] = {
     "not_null": lambda values, _: nulls(values),
@@ -78,8 +83,8 @@ def broken_rules(conformed: Conformed) -> list[Fault]:
     writes = conformed.writes
     for contract, span, rows in conformed.spans():
         indexes = conformed.indexes[span]
-        columns = {name: whole(rows[name]) for name in contract.fields}
-        for kind, path, field, broken in _breaches(contract.fields, columns, None, ""):
+        breaches = shared(partial(_of_column, rows), contract.fields.items(), len(rows))
+        for kind, path, field, broken in chain.from_iterable(breaches):
             if broken.any():
                 broken = broken & (writes & ~_exempt(conformed, kind, path))[span]
                 detail = f"{path} {_DETAILS[kind].format(field=field)}"
@@ -146,9 +151,14 @@ def _kinds(field: Field) -> list[str]:
     ]
 
 
+def _of_column(rows: pa.Table, named: tuple[str, Field]) -> list[_Breach]:
+    name, field = named
+    return list(_breaches({name: field}, {name: whole(rows[name])}, None, ""))
+
+
 def _breaches(
     fields: Fields, columns: Mapping[str, pa.Array], present: Mask | None, prefix: str
-) -> Iterator[tuple[str, str, Field, Mask]]:
+) -> Iterator[_Breach]:
     """`present` marks the records that are not null: only they can lack a required member."""
     for name, field in fields.items():
         path, array, kinds = prefix + name, columns[name], _kinds(field)

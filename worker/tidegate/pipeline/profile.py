@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 
 from tidegate.contract import Version
 from tidegate.errors import SettingError
 from tidegate.judge.profile import state
 from tidegate.judge.profile.observe import observe
 from tidegate.judge.profile.tree import Location, add, without
-from tidegate.model import Decoded, Update
-from tidegate.store import Changes, Store
+from tidegate.model import Decoded, Update, Verdict
+from tidegate.model.aside import aside
+from tidegate.store import Store
 from tidegate.store.states import read_states
 
 log = logging.getLogger(__name__)
 
 
-def with_profile(changes: Changes, decoded: Decoded) -> Changes:
-    """A live window's changes, plus the update that counts its documents."""
-    if not decoded.documents or not changes.judged:
-        return changes
-    verdict = changes.judged[1]
-    try:
-        seen = observe(decoded, verdict.version.ignored, verdict.skipped.values())
-    except Exception as error:
-        _warn("window left out of the profile", verdict.version, error)
-        return changes
-    return replace(changes, updates={**changes.updates, state.NAME: _adding(seen, verdict.version)})
+def start_profile(decoded: Decoded, version: Version) -> Callable[[Verdict], dict[str, Update]]:
+    """Count a live window's documents while it is judged. Its verdict then gives the update."""
+    if not decoded.documents:
+        return lambda _: {}
+    count = partial(observe, decoded, version.ignored)
+    # What a filter skips is not counted, and only the verdict says which messages those are.
+    rows = sum(len(each.values) for each in decoded.documents)
+    early = None if version.contract.filter else aside(count, rows)
+
+    def finish(verdict: Verdict) -> dict[str, Update]:
+        try:
+            seen = early() if early else count(verdict.skipped.values())
+        except Exception as error:
+            _warn("window left out of the profile", version, error)
+            return {}
+        return {state.NAME: _adding(seen, version)}
+
+    return finish
 
 
 def read_profile(store: Store, dataset: str) -> tuple[Location, Version]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from tidegate.decode import Decoder
 from tidegate.judge import judge
-from tidegate.model import Cursor, Decoded, Verdict, Window
+from tidegate.model import Cursor, Verdict, Window
 from tidegate.observe import Metrics
 from tidegate.pipeline.conflicts import until_no_conflict
 from tidegate.pipeline.history import StoreHistory
 from tidegate.pipeline.pauses import find_pause
-from tidegate.pipeline.profile import with_profile
+from tidegate.pipeline.profile import start_profile
 from tidegate.store import Changes, Expected, Head, Store, StoredVersion
 from tidegate.stream.windows import cut, rebase
 
@@ -27,7 +27,6 @@ class Judged:
     verdict: Verdict
     expected: Expected
     changes: Changes
-    decoded: Decoded
 
 
 class Settler:
@@ -52,21 +51,28 @@ class Settler:
             left = rebase(window, head.cursors)
             if head.paused or not left.end:
                 return head, None
-            judged = self.judge(left, head, stored)
+            judged = self.judge(left, head, stored, live=True)
             if pause := find_pause(self.store, judged.window, judged.verdict):
-                judged = self.judge(cut(left, pause.before), head, stored, paused=pause.reason)
+                judged = self.judge(cut(left, pause.before), head, stored, pause.reason, live=True)
             changes = replace(judged.changes, published=published, before_append=before_append)
-            return self.commit(judged, with_profile(changes, judged.decoded)), judged
+            return self.commit(judged, changes), judged
 
         return until_no_conflict(attempt)
 
     def judge(
-        self, window: Window, head: Head, stored: StoredVersion, paused: str | None = None
+        self,
+        window: Window,
+        head: Head,
+        stored: StoredVersion,
+        paused: str | None = None,
+        *,
+        live: bool = False,
     ) -> Judged:
-        """Changes nothing."""
+        """Changes nothing. Only a `live` window counts in the profile."""
         history = StoreHistory(self.store, self.decoder, stored, window)
         with self.metrics.stage("decode"):
             decoded = self.decoder.decode(window.messages, stored.contract, head.schema_ids)
+        profile = start_profile(decoded, stored.version) if live else None
         with self.metrics.stage("judge"):
             reserved = self.store.backend.reserved_text
             verdict = judge(window, decoded, stored.version, history, reserved)
@@ -74,7 +80,9 @@ class Settler:
         schema_ids = tuple(dict.fromkeys([*read, *head.schema_ids]))[:_SCHEMA_IDS_KEPT]
         pausing = {"paused": paused} if paused else {}
         changes = replace(Changes.of(window, verdict), head={"schema_ids": schema_ids, **pausing})
-        return Judged(window, verdict, Expected(head, history.lookups), changes, decoded)
+        if profile:
+            changes = replace(changes, updates={**changes.updates, **profile(verdict)})
+        return Judged(window, verdict, Expected(head, history.lookups), changes)
 
     def commit(self, judged: Judged, changes: Changes) -> Head:
         with self.metrics.stage("commit"):

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from tidegate import __version__
 from tidegate.model import Cursor, Verdict, Window
+from tidegate.model.aside import shared
 from tidegate.store.heads import Head
 from tidegate.store.sql import Db
 
@@ -34,6 +35,7 @@ def summarise(window: Window, verdict: Verdict) -> dict[str, Any]:
     skipped = {reason: len(indexes) for reason, indexes in verdict.skipped.items() if len(indexes)}
     partitions = np.bincount(window.messages.numbers("partition"))
     counts = {partition: int(count) for partition, count in enumerate(partitions)}
+    statistics = shared(_statistics, verdict.rows.columns, len(verdict.rows))
     return {
         "messages": len(window.messages),
         "landed": len(verdict.landed),
@@ -45,9 +47,7 @@ def summarise(window: Window, verdict: Verdict) -> dict[str, Any]:
         "skipped_by_reason": skipped,
         "schema_changes": [asdict(change) for change in verdict.changes],
         "drift": [asdict(finding) for finding in verdict.findings],
-        "column_statistics": {
-            name: _statistics(verdict.rows[name]) for name in verdict.rows.column_names
-        },
+        "column_statistics": dict(zip(verdict.rows.column_names, statistics, strict=True)),
     }
 
 

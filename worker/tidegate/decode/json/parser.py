@@ -15,6 +15,7 @@ from tidegate.decode.json.lexing import Bytes, find_quotes
 from tidegate.decode.json.templates import Chunk, Template
 from tidegate.decode.json.tokens import Nodes, scan
 from tidegate.model import Fault, Indexes
+from tidegate.model.aside import shared
 from tidegate.model.documents import Tape, Values
 from tidegate.model.spans import Places, groups
 
@@ -23,6 +24,9 @@ CHUNK_BYTES = 2 << 20
 WORTH_A_TEMPLATE = 200
 """Documents. For fewer, the calls that a template makes cost more than it saves."""
 _MAX_MISSES = 2
+
+_Piece = tuple[Nodes, int, int]
+"""Some nodes, with their chunk's first document and byte."""
 
 
 def parse(texts: pa.Array, indexes: Indexes | None = None) -> tuple[Values, list[Fault]]:
@@ -34,15 +38,23 @@ def parse(texts: pa.Array, indexes: Indexes | None = None) -> tuple[Values, list
     bounds = np.append(buffer.starts, buffer.size)
     causes = np.zeros(len(texts), np.uint8)
     cuts = np.searchsorted(bounds, np.arange(CHUNK_BYTES, buffer.size, CHUNK_BYTES))
-    templates: list[Template] = []
-    pieces = []
-    for low, high in pairwise(sorted({0, *cuts.tolist(), len(texts)})):
-        start = int(bounds[low])
-        chunk = _chunk(buffer.data[start:], bounds[low : high + 1] - start, causes[low:high])
-        if len(foreign := low + _beyond_ascii(chunk)):
-            causes[foreign[~valid(text(texts.take(foreign).cast(pa.binary())))]] = Cause.BAD_UTF8
-        pieces += [(nodes, low, start) for nodes in _read(chunk, templates, causes[low:high])]
-    tape, roots = _joined(buffer.data, pieces, len(texts))
+    chunks = list(pairwise(sorted({0, *cuts.tolist(), len(texts)})))
+
+    def read(some: Sequence[tuple[int, int]]) -> list[_Piece]:
+        templates: list[Template] = []
+        pieces = []
+        for low, high in some:
+            start, own = int(bounds[low]), causes[low:high]
+            chunk = _chunk(buffer.data[start:], bounds[low : high + 1] - start, own)
+            if len(foreign := _beyond_ascii(chunk)):
+                utf8 = valid(text(texts.take(low + foreign).cast(pa.binary())))
+                own[foreign[~utf8]] = Cause.BAD_UTF8
+            pieces += [(nodes, low, start) for nodes in _read(chunk, templates, own)]
+        return pieces
+
+    middle = len(chunks) // 2
+    first, second = shared(read, [chunks[:middle], chunks[middle:]], len(texts))
+    tape, roots = _joined(buffer.data, first + second, len(texts))
     indexes = np.arange(len(texts)) if indexes is None else indexes
     good, bad = (roots >= 0) & buffer.present, np.flatnonzero((causes > 0) & buffer.present)
     faults = [Cause(code).fault(indexes[bad[places]]) for code, places in groups(causes[bad])]
@@ -88,10 +100,8 @@ def _read(chunk: Chunk, templates: list[Template], causes: Bytes) -> Iterator[No
         yield replace(nodes, documents=left[nodes.documents])
 
 
-def _joined(
-    data: Bytes, pieces: Sequence[tuple[Nodes, int, int]], size: int
-) -> tuple[Tape, Places]:
-    """Each piece comes with its chunk's first document and byte. A text with no root has -1."""
+def _joined(data: Bytes, pieces: Sequence[_Piece], size: int) -> tuple[Tape, Places]:
+    """A text with no root has -1."""
     every_name = [pa.array([], pa.string()), *(nodes.names for nodes, _, _ in pieces)]
     names = pa.concat_arrays(every_name).dictionary_encode()
     codes = np.append(np.asarray(names.indices), np.int32(0))  # For a piece that has no keys.

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tidegate.decode.json.lexing import INVALID, QUOTE, Bytes, bare_kinds, find_quotes, words
+from tidegate.decode.json.lexing import INVALID, QUOTE, Bytes, bare_kinds, find_quotes
 from tidegate.decode.json.tokens import Nodes, scan
 from tidegate.model.documents import Kind
 from tidegate.model.spans import Mask, Places
@@ -36,15 +37,13 @@ class _Literal:
     """For each brace in it: 0 if it opens and 1 if it closes, its node, and its place."""
 
     def is_at(self, data: Bytes, places: Places) -> Mask:
-        view, text = words(data), self.text
-        places = np.minimum(places, len(view) - len(text))
-        if len(text) < 8:
-            heads = view[places] & np.uint64(256 ** len(text) - 1)
-            return np.asarray(heads == int.from_bytes(text, "little"))
-        same = np.ones(len(places), np.bool_)
-        for at in (*range(0, len(text) - 8, 8), len(text) - 8):
-            same &= view[at:][places] == int.from_bytes(text[at : at + 8], "little")
-        return same
+        size = len(self.text)
+        runs: NDArray[np.void] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+        found = runs[np.minimum(places, len(runs) - 1)]
+        # Mostly all are, and one comparison of the lot shows that.
+        if found.tobytes() == self.text * len(places):
+            return np.ones(len(places), np.bool_)
+        return np.asarray(found.view(f"S{size}") == self.text)
 
 
 @dataclass(frozen=True)
