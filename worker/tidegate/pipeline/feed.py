@@ -105,7 +105,7 @@ class Feed:
         return judged
 
     def publish(self) -> None:
-        # Starting comes first: a producer's first transaction takes half a second to set up.
+        # Starting comes first: the first transaction must connect, and may wait for another's.
         starting = self._intake.unstarted(self.head.topic) and not self.head.paused
         if self.unpublished and not starting:
             with self._metrics.stage("publish"):

@@ -139,7 +139,9 @@ class Publisher:
             }
             producer = self._settings.make(Producer, _DEFAULTS, fixed)
             # Otherwise the coordinator and the topic are found by timers, of 0.5 s and 1 s.
-            producer.list_topics(topic, _TIMEOUT_SECONDS)
+            # The first answer may come on the bootstrap connection, which is then dropped.
+            for _ in range(2):
+                producer.list_topics(topic, _TIMEOUT_SECONDS)
             _persist(producer.init_transactions)
             self._producer = producer
         return self._producer
