@@ -1,20 +1,23 @@
 """A writer that stalls or loses its server saves nothing stale, and holds nobody up for long."""
 
+import threading
 import time
 from contextlib import contextmanager
 from datetime import timedelta
 
+import duckdb
 import psycopg
 import pytest
 
 from tests.support.loader import Loader
 from tests.support.orders import order
 from tests.support.postgres import PASSWORD
+from tests.support.servers import eventually
 from tidegate.errors import Outage
 from tidegate.pipeline.upkeep import keep_up
 from tidegate.store import StoreSettings
 from tidegate.store.lake import catalog
-from tidegate.store.lake.upkeep import Ages
+from tidegate.store.lake.upkeep import Ages, expire
 
 ROWS = "SELECT _offset, id FROM orders ORDER BY ALL"
 
@@ -118,3 +121,40 @@ def test_a_session_that_ends_in_mid_transaction_is_an_outage(pair):
             )
             db.run(statement)
         assert "private" not in str(raised.value) and "SELECT" not in str(raised.value)
+
+
+@pytest.mark.parametrize("table", ["table", "data_file", "delete_file"])
+def test_a_session_that_ends_inside_upkeep_is_an_outage(pair, lake_settings, table):
+    """DuckLake passes the failure of some of its own queries on as invalid input."""
+    loader = pair[0]
+    loader.land([order(1)])
+    dsn = lake_settings.location.removeprefix("ducklake:postgres:")
+    end_waiting = (
+        "SELECT pg_terminate_backend(pid) FROM pg_locks"
+        " WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+    )
+    with psycopg.connect(dsn) as session:
+        session.execute(f"LOCK ducklake_{table}")
+        ending = threading.Thread(
+            target=eventually,
+            args=[lambda: session.execute(end_waiting).fetchall()],
+        )
+        ending.start()
+        with pytest.raises(Outage) as raised:
+            expire(loader.store.backend, Ages(snapshot=timedelta(0)))
+        ending.join()
+
+    assert "SELECT" not in str(raised.value)
+    keep_up(loader.store, Ages(snapshot=timedelta(0)))
+    assert loader.sql(ROWS) == [(0, 1)]
+
+
+def test_an_unknown_error_is_an_outage_only_if_the_lock_was_lost(pair):
+    lake, other = (each.store.backend for each in pair)
+    with pytest.raises(duckdb.InvalidInputException), lake.writing() as db:
+        db.run("SELECT error('a fault of ours')")
+    with pytest.raises(Outage) as raised, lake.writing() as db:
+        ((pid,),) = lake.catalog.rows("SELECT pg_backend_pid()")
+        other.catalog.rows("SELECT pg_terminate_backend(%s, 5000)", pid)
+        db.run("SELECT error('private')")
+    assert "private" not in str(raised.value)

@@ -11,6 +11,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from tidegate.errors import SettingError
 
+FAILED_SQL = re.compile(r"Failed to (?:\w+|fetch header for) (?:query|COPY)")
+"""How DuckDB's PostgreSQL extension brings in a statement that failed."""
 _PREFIX = "ducklake:postgres:"
 _SHOWN = ("dbname", "host", "port", "user", "service")
 # A server that vanishes without closing its sockets is given up after about 20 s.
@@ -68,7 +70,7 @@ class Address:
         """The first line of an error, fit to show."""
         line = (str(error).strip().splitlines() or [type(error).__name__])[0]
         # What follows is the catalog's SQL, whose statistics are row values.
-        line = re.split(r"Failed to \w+ (?:query|COPY)", line)[0].rstrip(": ")
+        line = FAILED_SQL.split(line)[0].rstrip(": ")
         if cause := re.search(r'": (?:ERROR|FATAL):  ([a-z -]+)', str(error)):
             line += f" ({cause[1].strip()})"
         for secret in (self.password, self.parameters.get("sslpassword")):

@@ -16,7 +16,7 @@ import pyarrow as pa
 from tidegate.errors import Outage, SettingError, TidegateError
 from tidegate.store.backend import StoreSettings, connect, more_memory
 from tidegate.store.lake import staging
-from tidegate.store.lake.address import Address
+from tidegate.store.lake.address import FAILED_SQL, Address
 from tidegate.store.lake.attach import attach, claim_data_path, normal_data_path, sign_in
 from tidegate.store.lake.catalog import Catalog
 from tidegate.store.reserved import RESERVED_TEXT
@@ -30,7 +30,7 @@ _AWAY = (
     duckdb.TransactionException,
 )
 # The catalog's failures come under many of DuckDB's classes, and are known by their texts.
-_CATALOG_FAILURES = ("DuckLake:", "from DuckLake", "Failed to execute query", "Postgres")
+_CATALOG_FAILURES = ("DuckLake:", "from DuckLake", "Postgres", "from an unsuccessful query result")
 _UNREADABLE = ("syntax error", "ERROR:  column", "unterminated quoted", "Referenced column")
 
 
@@ -103,9 +103,12 @@ class LakeBackend:
         except psycopg.errors.LockNotAvailable:
             raise Outage("store", f"another Tidegate command holds {self.name}") from None
         except (psycopg.Error, duckdb.Error, OSError) as error:
+            # A session that ends in mid-statement can cause any error at all.
             if not _is_outage(error):
-                raise
-            # A server that goes away in mid-statement can cause any error at all.
+                if self._answers():
+                    raise
+                self.close()
+                raise Outage("store", f"the session with {self.name} has ended") from None
             is_unreadable = any(each in str(error) for each in _UNREADABLE) and self._answers()
             self.close()
             if "permission denied for" in str(error):
@@ -167,6 +170,6 @@ class LakeBackend:
 
 
 def _is_outage(error: Exception) -> bool:
-    return isinstance(error, (psycopg.Error, OSError, *_AWAY)) or any(
-        each in str(error) for each in _CATALOG_FAILURES
-    )
+    if isinstance(error, (psycopg.Error, OSError, *_AWAY)) or FAILED_SQL.search(str(error)):
+        return True
+    return any(each in str(error) for each in _CATALOG_FAILURES)
