@@ -24,8 +24,8 @@ def start_profile(decoded: Decoded, version: Version) -> Callable[[Verdict], dic
     if not decoded.documents:
         return lambda _: {}
     count = partial(observe, decoded, version.ignored)
-    # What a filter skips is not counted, and only the verdict says which messages those are.
     rows = sum(len(each.values) for each in decoded.documents)
+    # What a filter skips is not counted, and only the verdict says which messages those are.
     early = None if version.contract.filter else aside(count, rows)
 
     def finish(verdict: Verdict) -> dict[str, Update]:
