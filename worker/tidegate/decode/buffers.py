@@ -46,12 +46,16 @@ class Buffer:
 
     def numbers_at(self, places: Places, dtype: str) -> NDArray[Any]:
         """The fixed-width numbers that start at these places, whatever their alignment."""
-        overlapping: NDArray[Any] = np.ndarray(self.size + 1, dtype, self.data, strides=(1,))
-        return overlapping[np.minimum(places, self.size)]
+        return overlapping(self.data, dtype)[np.minimum(places, self.size)]
 
     def slices(self, starts: Places, ends: Places) -> pa.Array:
         """A binary array of these ranges, which must lie within the buffer."""
         return slices(self.data, starts, ends)
+
+
+def overlapping(data: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
+    """A view whose item n is the fixed-width value that starts at byte n."""
+    return np.ndarray(len(data) - np.dtype(dtype).itemsize + 1, dtype, data, strides=(1,))
 
 
 def valid(values: pa.Array) -> Mask:

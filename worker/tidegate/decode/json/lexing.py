@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tidegate.decode.buffers import overlapping
 from tidegate.model.documents import Kind
 from tidegate.model.spans import Mask, Places, slices
 
@@ -70,11 +71,6 @@ def find_quotes(data: Bytes, bounds: Places) -> Quotes:
     return Quotes(np.flatnonzero(is_quote), owners[bad], owners[coded[lone]])
 
 
-def words(data: Bytes) -> NDArray[np.uint64]:
-    """The eight bytes that start at each place, as one number."""
-    return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-
-
 def bare_kinds(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> Bytes:
     """The kind of each unquoted value, or INVALID. None may be empty."""
     kinds = np.full(len(starts), INVALID, np.uint8)
@@ -82,7 +78,7 @@ def bare_kinds(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> Bytes:
     if not lettered.any():
         return _number_kinds(data, starts, ends)
     places = np.flatnonzero(lettered)
-    heads, sizes = words(data)[starts[places]], ends[places] - starts[places]
+    heads, sizes = overlapping(data, "<u8")[starts[places]], ends[places] - starts[places]
     for word, kind in _LITERALS:
         same = heads & np.uint64(256 ** len(word) - 1) == int.from_bytes(word, "little")
         kinds[places[same & (sizes == len(word))]] = kind

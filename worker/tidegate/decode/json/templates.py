@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tidegate.decode.buffers import overlapping
 from tidegate.decode.json.lexing import INVALID, QUOTE, Bytes, bare_kinds, find_quotes
 from tidegate.decode.json.tokens import Nodes, scan
 from tidegate.model.documents import Kind
@@ -38,7 +38,7 @@ class _Literal:
 
     def is_at(self, data: Bytes, places: Places) -> Mask:
         size = len(self.text)
-        runs: NDArray[np.void] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+        runs = overlapping(data, f"V{size}")
         found = runs[np.minimum(places, len(runs) - 1)]
         # Mostly all are, and one comparison of the lot shows that.
         if found.tobytes() == self.text * len(places):
