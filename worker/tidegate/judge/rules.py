@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidegate.contract import Field, Fields, walk
+from tidegate.contract import Field, walk
 from tidegate.contract.values import literal
 from tidegate.judge.arrays import Mask, inside, lengths, mask, nulls, whole
 from tidegate.judge.expressions import columns_of, evaluate
@@ -153,28 +153,26 @@ def _kinds(field: Field) -> list[str]:
 
 def _of_column(rows: pa.Table, named: tuple[str, Field]) -> list[_Breach]:
     name, field = named
-    return list(_breaches({name: field}, {name: whole(rows[name])}, None, ""))
+    return list(_breaches(name, field, whole(rows[name]), None))
 
 
-def _breaches(
-    fields: Fields, columns: Mapping[str, pa.Array], present: Mask | None, prefix: str
-) -> Iterator[_Breach]:
+def _breaches(path: str, field: Field, array: pa.Array, present: Mask | None) -> Iterator[_Breach]:
     """`present` marks the records that are not null: only they can lack a required member."""
-    for name, field in fields.items():
-        path, array, kinds = prefix + name, columns[name], _kinds(field)
-        for kind in kinds:
-            if kind in FIELD_RULES:
-                broken = FIELD_RULES[kind](array, field)
-                yield kind, path, field, broken if present is None else broken & present
-        on_items = [kind for kind in kinds if kind in ITEM_RULES]
-        if not on_items and not any(_kinds(member) for _, member in walk(field.fields)):
-            continue
-        inner = inside(array)
-        for kind in on_items:
-            yield kind, path, field, inner.up(ITEM_RULES[kind](inner.values, field), len(array))
-        if field.fields:
-            members = dict(zip(field.fields, inner.values.flatten(), strict=True))
-            for kind, where, member, broken in _breaches(
-                field.fields, members, ~nulls(inner.values), f"{path}."
-            ):
-                yield kind, where, member, inner.up(broken, len(array))
+    kinds = _kinds(field)
+    for kind in kinds:
+        if kind in FIELD_RULES:
+            broken = FIELD_RULES[kind](array, field)
+            yield kind, path, field, broken if present is None else broken & present
+    on_items = [kind for kind in kinds if kind in ITEM_RULES]
+    if not on_items and not any(_kinds(member) for _, member in walk(field.fields)):
+        return
+    inner = inside(array)
+    for kind in on_items:
+        yield kind, path, field, inner.up(ITEM_RULES[kind](inner.values, field), len(array))
+    if field.fields:
+        records = ~nulls(inner.values)
+        for (name, member), values in zip(
+            field.fields.items(), inner.values.flatten(), strict=True
+        ):
+            for kind, where, own, broken in _breaches(f"{path}.{name}", member, values, records):
+                yield kind, where, own, inner.up(broken, len(array))
