@@ -1,17 +1,12 @@
-import json
 import shlex
 from contextlib import closing
 
 from confluent_kafka import Consumer
 
 from tests.support.cli import eventually
-from tests.support.inline import inline
+from tests.support.inline import doctor
 from tests.support.orders import order
 from tests.support.servers import free_port
-
-
-def doctor(site, *flags, expect=0):
-    return json.loads(inline(site, "doctor", "--json", *flags, expect=expect))
 
 
 def trouble(diagnosis):

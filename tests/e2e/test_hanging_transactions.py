@@ -1,12 +1,11 @@
 """Transactions that don't end. A broker that loses their markers leaves them so (KAFKA-20734)."""
 
-import json
 from contextlib import closing, contextmanager
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support import kafka_jars
-from tests.support.inline import inline
+from tests.support.inline import doctor
 from tests.support.kafka_client import unique_name
 from tests.support.orders import order
 from tests.support.site import get, metric, wait_ready, wait_until
@@ -92,7 +91,7 @@ def test_doctor_says_where_an_open_transaction_holds_readers_up(file_site):
         producer.produce(site.topic, b"open", partition=1)
         producer.produce(site.quarantine_topic, b"open")
         producer.flush()
-        checks = json.loads(inline(site, "doctor", "--json"))["checks"]
+        checks = doctor(site)["checks"]
 
     source, quarantine = (check for check in checks if check["status"] == "warn")
     assert (source["name"], quarantine["name"]) == ("topic", "quarantine")

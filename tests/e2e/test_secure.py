@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import kafka_jars
 from tests.support.cli import eventually
-from tests.support.inline import inline
+from tests.support.inline import doctor, inline
 from tests.support.orders import CONTRACT_FIELDS, order, schema
 from tests.support.registry import Registry
 from tests.support.site import Site, wait_until
@@ -23,10 +23,6 @@ def secured(tidegate, secure_broker, registry, file_settings):
     (tidegate.folder / "kafka.properties").write_text(lines)
     tidegate.env["TIDEGATE_KAFKA_CONFIG"] = "kafka.properties"
     return Site(tidegate, secure_broker, registry, file_settings).create()
-
-
-def doctor(site, *flags, expect=0):
-    return json.loads(inline(site, "doctor", "--json", *flags, expect=expect))
 
 
 def failed(diagnosis):

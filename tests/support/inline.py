@@ -1,6 +1,7 @@
 """A command in this process, which is quicker than starting one."""
 
 import contextlib
+import json
 
 from typer.testing import CliRunner
 
@@ -16,3 +17,7 @@ def inline(site, *arguments, expect=0):
         )
     assert expect in (None, result.exit_code), result.output
     return result.stdout
+
+
+def doctor(site, *flags, expect=0):
+    return json.loads(inline(site, "doctor", "--json", *flags, expect=expect))
